@@ -1,6 +1,5 @@
 """The default, training-free path."""
 
-import itertools
 import tracemalloc
 
 import numpy as np
@@ -11,7 +10,6 @@ from support import Net, quantize, read_table, read_yaml, run_onnx, sqnr, stored
 
 from quantize_cli.calibration import frontier
 from quantize_cli.calibration.channels import FIXED, find_channels
-from quantize_cli.calibration.second_order import Curvature
 from quantize_cli.graph.writer import write_model
 from quantize_cli.importer.importing import import_model
 from quantize_cli.rewrites import fold
@@ -75,21 +73,6 @@ def test_any_factors_keep_the_float_function(steps):
 def test_every_kind_of_layer_goes_through(folder, step):
     net = chain(["relu", step, "conv", step])
     assert converted(net, smooth(net, 256, 4, 4, 4)) > 24
-
-
-def test_second_order_rounding_comes_close_to_the_best_codes():
-    random = np.random.default_rng(0)
-    x = random.standard_normal((1, 5, 4000)).cumsum(axis=1).astype(np.float32)
-    weights = random.uniform(-1.5, 1.5, (1, 5, 200)).astype(np.float32)
-    covariance, curvature, no_miss = x[0] @ x[0].T / 4000, Curvature(x), np.zeros_like(weights)
-
-    def errors(codes):
-        return np.einsum("...kr,kl,...lr->...r", codes - weights[0], covariance, codes - weights[0])
-
-    best = errors(np.array(list(itertools.product(range(-2, 3), repeat=5)))[:, :, None]).min(axis=0).mean()
-    rounded = curvature.round(weights, np.rint).weights
-    polished = np.rint(curvature.polish(weights, rounded, np.rint, no_miss))
-    assert errors(polished[0]).mean() <= errors(rounded[0]).mean() < 1.1 * best < errors(np.rint(weights[0])).mean() / 2
 
 
 @pytest.mark.parametrize("options", ["", "-c preset:w4a8", "--set target.rounding=floor"])

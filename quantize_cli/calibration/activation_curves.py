@@ -20,6 +20,7 @@ from quantize_cli.graph.core import Graph
 
 _SHORTLIST = range(-1, 2)  # around the FL with the least weighted loss
 _BORROWED = 0.02  # the weight that the next narrower range's evidence has where few values saturate
+_CAUTION = 4  # a harm that rests on one sample is mostly too low, and counts this many times more
 
 
 def activation_curves(graph: Graph, plan: Plan, data: Dataset, histograms: Mapping[str, Histogram]) -> dict[str, Curve]:
@@ -50,7 +51,8 @@ def _curve(histogram: Histogram, formats: list[Format], response: Response, samp
         evidence = _BORROWED * (energy + evidence)
     first = formats[0]
     fls = first.fl + np.arange((len(formats) - 1) * FINENESS + 1) / FINENESS
-    harm = np.interp(fls, [held.fl for held in formats], harms[:0:-1])
+    cautious = harms[:0:-1] * (1 + _CAUTION / np.maximum(response.witnesses, 1))
+    harm = np.interp(fls, [held.fl for held in formats], cautious)
 
     x, counts, steps = histogram.values, histogram.counts, np.exp2(-fls[:, None], dtype=np.float32)
     inside = np.clip(x, first.low * steps, first.high * steps)

@@ -1,13 +1,15 @@
 """Layer by layer, choose the rounded weights and the bias with which the quantized input gives the float output."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from quantize_cli.calibration.channels import FIXED, find_channels
 from quantize_cli.calibration.frontier import FEWEST_CHUNKS, Chunks, Frontier, saturating
 from quantize_cli.calibration.layer_fit import fit_layer
+from quantize_cli.calibration.layer_rounding import is_coarse
 from quantize_cli.calibration.output_error import affordable_count
+from quantize_cli.calibration.sensitivity import couplings
 from quantize_cli.config.plan import Plan
 from quantize_cli.data.dataset import Dataset
 from quantize_cli.fixed_point import Array
@@ -26,6 +28,7 @@ class Refit:
     graph: Graph
     unrounded: dict[str, Array]  # weights that round to the graph's: where training can start
     rescaled: Graph | None = None  # the float weights, where channels were shrunk: the same scale as the graph's
+    mean_patches: dict[str, Array] = field(default_factory=dict)  # what each layer's rows meet on average
 
     def unrounded_graph(self) -> Graph:
         return self.graph.map(
@@ -35,23 +38,23 @@ class Refit:
 
 def refit(graph: Graph, plan: Plan, data: Dataset) -> Refit:
     """A layer that alone writes a channel may shrink it, if its weights then round better. Its readers undo that."""
+    coupled = couplings(graph, data, {node.name for node in graph.weighted if is_coarse(node)}, plan.config.seed)
     frontier = Frontier(graph, data.subset(slice(affordable_count(graph, _PRODUCTS, fewest=64, most=1024))))
     exact, rounded = frontier.exact, frontier.rounded
     channels = find_channels(graph, set(), set(), moves_clips=False)
     factors, rescalable = np.ones(len(channels.groups), np.float32), np.arange(len(channels.groups)) != FIXED
     written = [channels.values[node.name].ravel() for node in graph.weighted]
     rescalable &= np.bincount(np.concatenate([[FIXED], *written]), minlength=len(factors)) == 1
-    params, unrounded = {}, {}
+    params, unrounded, mean_patches = {}, {}, {}
     for node in frontier.walk():
         exact.built[node] = exact.link(node, saturating(node))
         if isinstance(node.op, Mixing):
             numbers = channels.values[node.name].ravel()
             sums = exact.values[node] = exact.compute(node, replace(exact.built[node], clip=UNBOUNDED))
             targets = _targets(graph, node, frontier)
-            fit = fit_layer(
-                channels.rescaled_node(node, factors), plan, rounded.values[node.input], targets, rescalable[numbers]
-            )
-            version, unrounded[node.name] = fit.node, fit.unrounded
+            version, inputs = channels.rescaled_node(node, factors), rounded.values[node.input]
+            fit = fit_layer(version, plan, inputs, targets, rescalable[numbers], coupled.get(node.name))
+            version, unrounded[node.name], mean_patches[node.name] = fit.node, fit.unrounded, fit.mean_patch
             factors[numbers] = fit.factors
             for chunk in sums:
                 chunk.clip(*exact.built[node].clip, out=chunk)
@@ -62,7 +65,7 @@ def refit(graph: Graph, plan: Plan, data: Dataset) -> Refit:
         rounded.values[node] = rounded.compute(node, rounded.built[node])
         if node.params:
             params[node.name] = version.params
-    return Refit(graph.assign("params", params), unrounded, channels.rescaled(graph, factors))
+    return Refit(graph.assign("params", params), unrounded, channels.rescaled(graph, factors), mean_patches)
 
 
 def _targets(graph: Graph, node: Node, frontier: Frontier) -> Chunks:

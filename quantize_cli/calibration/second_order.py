@@ -7,15 +7,16 @@ independent problems, such as a convolution's groups.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from quantize_cli.fixed_point import Array
 from quantize_cli.parallel import spans
 
-_DAMPING = 0.01  # of the mean variance
+_DAMPING = 0.003  # of the mean variance
 _DAMPING_PER_COLUMN = 1.0  # times columns / samples: few samples leave directions that only seem unused
-_PANEL = 32
+PANEL = 32
 _SWEEPS = 2
 
 
@@ -40,15 +41,15 @@ class Curvature:
         diagonal = np.arange(columns)
         ordered[:, diagonal, diagonal] += (_DAMPING + _DAMPING_PER_COLUMN * columns / samples) * scale
         self._matrix = ordered.astype(np.float32)
-        self._factor = np.linalg.cholesky(ordered).astype(np.float32)
+        self.factor = np.linalg.cholesky(ordered).astype(np.float32)
 
     def round(self, weights: Array, quantize: Callable[[Array], Array], correlation: Array | None = None) -> Rounded:
         """`correlation` is that of the input columns with what the unrounded weights miss of the wanted output."""
-        factor, start = self._factor, weights[self._problem, self._order]
+        factor, start = self.factor, self.ordered(weights)
         pivots = factor.diagonal(axis1=1, axis2=2)[:, :, None]
-        misses = np.zeros_like(start) if correlation is None else self._solve(correlation[self._problem, self._order])
+        misses = np.zeros_like(start) if correlation is None else self.misses(correlation)
         unrounded, rounded, changes = np.empty((3, *start.shape), np.float32)
-        for panel in reversed(spans(start.shape[1], _PANEL)):
+        for panel in reversed(spans(start.shape[1], PANEL)):
             done = slice(panel.stop, None)
             misses[:, panel] -= factor[:, done, panel].mT @ changes[:, done]
             for k in reversed(range(panel.start, panel.stop)):
@@ -57,16 +58,15 @@ class Curvature:
                 unrounded[:, k] = start[:, k] + miss / pivots[:, k]
                 rounded[:, k] = quantize(unrounded[:, k])
                 changes[:, k] = rounded[:, k] - start[:, k]
-        back = self._problem, self._order.argsort(axis=1)
-        return Rounded(rounded[back], np.square((rounded - unrounded) * pivots).sum(axis=1))
+        return Rounded(self.unordered(rounded), np.square((rounded - unrounded) * pivots).sum(axis=1))
 
     def polish(self, weights: Array, rounded: Array, quantize: Callable[[Array], Array], correlation: Array) -> Array:
         """Revisit each column with all the others rounded. It gives values that round to the better weights."""
-        matrix, ordered = self._matrix, (self._problem, self._order)
+        matrix = self._matrix
         pivots = matrix.diagonal(axis1=1, axis2=2)[:, :, None]
-        start, rounded, correlation = weights[ordered], rounded[ordered], correlation[ordered]
+        start, rounded, correlation = map(self.ordered, (weights, rounded, correlation))
         changes, unrounded = rounded - start, np.empty_like(start)
-        for panel in spans(start.shape[1], _PANEL)[::-1] * _SWEEPS:
+        for panel in spans(start.shape[1], PANEL)[::-1] * _SWEEPS:
             slopes = correlation[:, panel] - matrix[:, panel] @ changes
             for k in reversed(range(panel.start, panel.stop)):
                 unrounded[:, k] = rounded[:, k] + slopes[:, k - panel.start] / pivots[:, k]
@@ -74,12 +74,24 @@ class Curvature:
                 rounded[:, k] += move
                 slopes -= matrix[:, panel, k, None] * move[:, None]
             changes[:, panel] = rounded[:, panel] - start[:, panel]
-        return unrounded[self._problem, self._order.argsort(axis=1)]
+        return self.unordered(unrounded)
 
-    def _solve(self, right: Array) -> Array:
-        """L^-1 times `right`, a panel at a time: numpy has no triangular solver."""
-        factor, result = self._factor, np.empty_like(right)
-        for panel in spans(right.shape[1], _PANEL):
-            known = factor[:, panel, : panel.start] @ result[:, : panel.start]
-            result[:, panel] = np.linalg.solve(factor[:, panel, panel], right[:, panel] - known)
+    def times(self, changes: Array) -> Array:
+        return self.unordered(self._matrix @ self.ordered(changes))
+
+    def ordered(self, by_column: Array) -> Array:
+        return by_column[self._problem, self._order]
+
+    def unordered(self, ordered: Array) -> Array:
+        return ordered[self._problem, self._order.argsort(axis=1)]
+
+    def misses(self, correlation: Array) -> Array:
+        """z, which solves L z = the ordered correlation. It goes a panel at a time: numpy has no triangular solver."""
+        factor, right, result = self.factor, self.ordered(correlation), np.empty(correlation.shape, np.float32)
+        for panel, inverse in self._inverse_panels:
+            result[:, panel] = inverse @ (right[:, panel] - factor[:, panel, : panel.start] @ result[:, : panel.start])
         return result
+
+    @cached_property
+    def _inverse_panels(self) -> list[tuple[slice, Array]]:
+        return [(panel, np.linalg.inv(self.factor[:, panel, panel])) for panel in spans(self.factor.shape[1], PANEL)]

@@ -1,5 +1,6 @@
 """The error of each weight tensor, measured by rounding its rows at several FLs."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,13 +9,31 @@ import numpy as np
 from quantize_cli.calibration.curve import FINENESS, Curve, on_grid
 from quantize_cli.calibration.histograms import Histogram
 from quantize_cli.calibration.second_order import Curvature
-from quantize_cli.calibration.weighted_loss import WeightedLoss
+from quantize_cli.calibration.weighted_loss import Quantizer, WeightedLoss
 from quantize_cli.fixed_point import Array, Levels
 from quantize_cli.graph.core import Node
 from quantize_cli.parallel import spans
 
 _COLUMNS = 288  # correlations are measured within blocks of this many
 _TRIAL_WEIGHTS = 1 << 15
+_JUDGING_SHARE = 0.25
+
+
+class _Block:
+    """Some columns. They are rounded on one part of the patches and judged on the other, which no damping distorts."""
+
+    def __init__(self, columns: slice, patches: Array) -> None:
+        x, count = patches[:, columns], math.ceil(_JUDGING_SHARE * patches.shape[2])
+        self._columns, self._curvature = columns, Curvature(x[:, :, : -count if x.shape[2] > 1 else None])
+        self._covariance = x[:, :, -count:] @ x[:, :, -count:].mT / count
+        # A column that never varied may do so in the next patch.
+        unseen = float(self._covariance.diagonal(axis1=1, axis2=2).mean()) / x.shape[2] or 1.0
+        self._covariance += unseen * np.eye(x.shape[1], dtype=np.float32)
+
+    def errors(self, weights: Array, quantize: Quantizer) -> Array:
+        own = weights[:, self._columns]
+        changes = self._curvature.round(own, quantize).weights - own
+        return np.maximum((changes * (self._covariance @ changes)).sum(axis=1), 0)
 
 
 @dataclass(frozen=True)
@@ -23,7 +42,7 @@ class WeightTrial:
 
     matrix: Array  # [groups, rows, columns]
     sensitivity: Array  # [groups, rows]
-    curvatures: list[tuple[slice, Curvature]]
+    blocks: list[_Block]
     loss: WeightedLoss
 
     def curve(self, levels: Levels) -> Curve:
@@ -50,7 +69,7 @@ class WeightTrial:
         trial = np.repeat(matrix, fls.shape[2], axis=1).mT
         scales = np.exp2(fls.reshape(len(fls), -1), dtype=np.float32)
         quantize = partial(on_grid, scales=scales, low=levels.low, high=levels.high)
-        errors = [curvature.round(trial[:, block], quantize).errors for block, curvature in self.curvatures]
+        errors = [block.errors(trial, quantize) for block in self.blocks]
         return np.sum(errors, axis=0).reshape(*matrix.shape[:2], -1)
 
     def _trial_rows(self) -> tuple[Array, Array]:
@@ -65,6 +84,6 @@ class WeightTrial:
 def weight_trial(node: Node, patches: Array, sensitivity: Array, loss: WeightedLoss) -> WeightTrial:
     """`patches` are centred, and come from float inputs."""
     groups, columns, _ = patches.shape
-    curvatures = [(block, Curvature(patches[:, block])) for block in spans(columns, _COLUMNS)]
+    blocks = [_Block(span, patches) for span in spans(columns, _COLUMNS)]
     matrix = node.params["weight"].reshape(groups, -1, columns)
-    return WeightTrial(matrix, sensitivity.reshape(groups, -1), curvatures, loss)
+    return WeightTrial(matrix, sensitivity.reshape(groups, -1), blocks, loss)
