@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 
 import click
@@ -70,16 +71,16 @@ def training(bench: Bench, wanted: Wanted, seeds: int) -> Rows:
 
 def budget(bench: Bench, wanted: Wanted, seeds: int) -> Rows:
     yield ["Model", "Uniform, bytes", "Uniform, dB", "Budget, bytes", "Budget, dB"]
-    for case in ("dscnn", "resnet8", "resnet20"):
-        for bits in (3, 4):
-            if wanted(name := f"{case} W{bits}A8"):
-                uniform = bench.convert(case, widths(bits))
-                mixed = bench.convert(case, f"--set budget.const_bytes={uniform.const_bytes}")
-                yield [name, *(cell for r in (uniform, mixed) for cell in (str(r.const_bytes), f"{r.sqnr:.1f}"))]
+    for case, bits in product(("dscnn", "resnet8", "resnet20"), (3, 4)):
+        uniforms = {f"{case} W{bits}A8": widths(bits), f"{case} W{bits}A8, every layer": f"--set weights.bits={bits}"}
+        for name in filter(wanted, uniforms):
+            uniform = bench.convert(case, uniforms[name])
+            mixed = bench.convert(case, f"--set budget.const_bytes={uniform.const_bytes}")
+            yield [name, *(cell for r in (uniform, mixed) for cell in (str(r.const_bytes), f"{r.sqnr:.1f}"))]
 
 
 def ablation(bench: Bench, wanted: Wanted, seeds: int) -> Rows:
-    columns = [("mnist8", 3), ("dscnn", 8), ("dscnn", 4), ("dscnn", 2), ("vww", 4), ("resnet8", 2)]
+    columns = [("mnist8", 3), ("dscnn", 8), ("dscnn", 4), ("dscnn", 2), ("vww", 4), ("resnet8", 2), ("resnet20", 8)]
     yield ["SQNR in dB without", *(f"{case} W{bits}" for case, bits in columns), "Mean"]
     for name, without in {"(nothing)": contextlib.nullcontext, **WITHOUT}.items():
         if wanted(name):

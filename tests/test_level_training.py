@@ -75,6 +75,23 @@ def test_only_the_hybrid_method_rounds_weights_in_the_forward_pass():
     assert descent([[0.3]], kind=HybridDescent).in_forward_pass()[0] == 0.5
 
 
+def test_the_bias_keeps_the_mean_sum_when_a_weight_changes_level():
+    graph, mean = descent([[0.2, 0.5], [0, -0.2]]).parameters.graph, np.float32([3, 1])
+    trainer = HybridDescent(graph, Qat(**PLAIN), {"fc0": mean.reshape(1, 2, 1)})
+    before = trainer.in_forward_pass().copy()
+    trainer.step(np.float32([-100, 0, 0, 100, 0, 0]), 0)
+    for after in (trainer.in_forward_pass(), trainer.result()):
+        assert after[:4].tolist() == [0.5, 0.5, 0, -0.5]
+        np.testing.assert_allclose(*(vector[:4].reshape(2, 2) @ mean + vector[4:] for vector in (before, after)))
+
+
+def test_a_gradient_that_only_asks_for_another_mean_moves_the_bias_alone():
+    graph, mean = descent([[0, 0]]).parameters.graph, np.float32([3, 1])
+    trainer = HybridDescent(graph, Qat(**PLAIN), {"fc0": mean.reshape(1, 2, 1)})
+    trainer.step(np.float32([*mean, 1]), 0)
+    assert np.sign(trainer.vector).tolist() == [0, 0, -1]
+
+
 @pytest.fixture
 def trained(folder):
     """A float classifier with BatchNormalization, and its data."""

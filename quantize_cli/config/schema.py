@@ -70,7 +70,7 @@ class Training(Section):
     batch_size: Annotated[int, Field(ge=1)] = 64
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: Positive | None = None
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    momentum: Annotated[float, Field(ge=0, lt=1)] | None = None
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     loss: LossName | None = None
 

@@ -62,7 +62,8 @@ def _hybrid(job: Job, graph: Graph, plan: Plan, examples: Dataset) -> tuple[list
 
     start = round_weights(choose_formats(graph, plan, job.data), plan, job.data)
     student = start.unrounded_graph()
-    training = train("qat", HybridDescent(student, config.qat), objective(student), examples, config, job.venue)
+    descent = HybridDescent(student, config.qat, start.mean_patches)
+    training = train("qat", descent, objective(student), examples, config, job.venue)
     trained = training.graph.map(lambda node: shrunk_to_fit(node, plan))
     before, after = (mean_loss(model, objective(model), job.data.set_aside) for model in (start.graph, trained))
     if after > before:

@@ -1,15 +1,19 @@
 """Training onto levels. docs/methods.md maps each claim of the patent to its place here."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from quantize_cli.config.schema import Qat
 from quantize_cli.fixed_point import Array
 from quantize_cli.graph.core import Graph
-from quantize_cli.training.optimisers import make_optimiser, rate_factor
+from quantize_cli.training.centring import Centring
+from quantize_cli.training.optimisers import MOMENTUM, make_optimiser, rate_factor
 from quantize_cli.training.parameters import Parameters
 
 _PENALTY_RATES, _PENALTY_WEIGHTS = {"adam": 0.04, "sgd": 1.0}, (0.003, 100.0)
-_HYBRID_RATES, _HYBRID_PULLS = {"adam": 0.003, "sgd": 0.1}, (0.003, 0.5)
+_HYBRID_RATES, _HYBRID_PULLS = {"adam": 0.02, "sgd": 0.1}, (0.1, 1.5)
+_LEAST_SHARE = 0.15  # of the rate, for the finest levels
 
 
 def geometric(ends: tuple[float, float], progress: float) -> float:
@@ -19,11 +23,13 @@ def geometric(ends: tuple[float, float], progress: float) -> float:
 class LevelDescent:
     """Descent that the levels limit. Each layer's rate is relative to the size of its weights."""
 
+    adams_momentum = MOMENTUM
+
     def __init__(self, graph: Graph, settings: Qat) -> None:
         self.parameters = parameters = Parameters(graph)
         self.settings = settings
         self.vector = parameters.initial.copy()
-        self._optimiser = make_optimiser(settings, self.vector.size)
+        self._optimiser = make_optimiser(settings, self.vector.size, self.adams_momentum)
         self.state = {"vector": self.vector, **self._optimiser.state}
         self._layers = [(parameters.place(node, "weight"), node) for node in parameters.weighted]
         self._lowest, self._highest = np.full_like(self.vector, -np.inf), np.full_like(self.vector, np.inf)
@@ -103,13 +109,17 @@ class HybridDescent(LevelDescent):
     weights that lie between two levels.
     """
 
-    def __init__(self, graph: Graph, settings: Qat) -> None:
+    adams_momentum = 0.5  # with more, weights that stand in for each other all change level before one is noticed
+
+    def __init__(self, graph: Graph, settings: Qat, mean_patches: Mapping[str, Array] = {}) -> None:
         super().__init__(graph, settings)
-        self._pull = self._rates / self._steps
+        self._centring = Centring(self.parameters, mean_patches)
+        self._pull, self._has_levels = self._rates / self._steps, np.isfinite(self._steps)
         self._rounded = self.state["rounded"] = self.result()
 
     def default_rate(self, typical_code: float) -> float:
-        return _HYBRID_RATES[self.settings.optimizer]
+        """Weights on fine levels need no large steps to change level, and only suffer from them."""
+        return _HYBRID_RATES[self.settings.optimizer] * max(1 / max(typical_code, 1), _LEAST_SHARE)
 
     def in_forward_pass(self) -> Array:
         return self._rounded
@@ -118,5 +128,7 @@ class HybridDescent(LevelDescent):
         strength = geometric(self.settings.penalty_weight or _HYBRID_PULLS, progress)
         share = np.minimum(strength * rate_factor(self.settings, progress) * self._pull, 1)
         self.vector += share * (self._rounded - self.vector)
-        self.descend(gradient, progress)
-        self._rounded[:] = self.result()
+        self.descend(self._centring.centred(gradient), progress)
+        rounded = self.result()
+        self._centring.follow(self.vector, rounded - self._rounded)
+        self._rounded[:] = np.where(self._has_levels, rounded, self.vector)

@@ -8,6 +8,7 @@ import numpy as np
 from quantize_cli.config.schema import Training
 from quantize_cli.fixed_point import Array
 
+MOMENTUM = 0.9
 _WARM_UP = 0.05  # the share of the steps over which a falling schedule first rises
 
 
@@ -54,8 +55,9 @@ class Adam:
         return step
 
 
-def make_optimiser(settings: Training, size: int) -> Optimiser:
-    return (Adam if settings.optimizer == "adam" else Sgd)(settings.momentum, size)
+def make_optimiser(settings: Training, size: int, adams_momentum: float = MOMENTUM) -> Optimiser:
+    kind, usual = (Adam, adams_momentum) if settings.optimizer == "adam" else (Sgd, MOMENTUM)
+    return kind(usual if settings.momentum is None else settings.momentum, size)
 
 
 def rate_factor(settings: Training, progress: float) -> float:
