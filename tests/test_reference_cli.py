@@ -42,7 +42,7 @@ def exported_params(layer):
     stored = {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load("out/model.onnx").graph.initializer}
     assert stored[f"{layer}/weight"].dtype.kind == stored[f"{layer}/bias"].dtype.kind == "i"
     weight, bias = (Fixed(stored[f"{layer}/{r}"].astype(object), format_of(layer, r)) for r in ("weight", "bias"))
-    return weight, bias.values
+    return weight, bias.values.ravel()
 
 
 def linear(op_type, weight, bias=None, name="layer"):
