@@ -80,7 +80,7 @@ def budget(bench: Bench, wanted: Wanted, seeds: int) -> Rows:
 
 
 def ablation(bench: Bench, wanted: Wanted, seeds: int) -> Rows:
-    columns = [("mnist8", 3), ("dscnn", 8), ("dscnn", 4), ("dscnn", 2), ("vww", 4), ("resnet8", 2), ("resnet20", 8)]
+    columns = [("mnist8", 3), ("dscnn", 8), ("dscnn", 4), ("dscnn", 2), ("vww", 4), ("resnet8", 8), ("resnet8", 2)]
     yield ["SQNR in dB without", *(f"{case} W{bits}" for case, bits in columns), "Mean"]
     for name, without in {"(nothing)": contextlib.nullcontext, **WITHOUT}.items():
         if wanted(name):

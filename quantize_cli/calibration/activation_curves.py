@@ -20,6 +20,7 @@ from quantize_cli.graph.core import Graph
 
 _SHORTLIST = range(-1, 2)  # around the FL with the least weighted loss
 _BORROWED = 0.02  # the weight that the next narrower range's evidence has where few values saturate
+_NEXT_PEAK = 1.15  # times the peak seen: what as many new samples would bring
 _CAUTION = 4  # a harm that rests on one sample is mostly too low, and counts this many times more
 
 
@@ -54,7 +55,9 @@ def _curve(histogram: Histogram, formats: list[Format], response: Response, samp
     cautious = harms[:0:-1] * (1 + _CAUTION / np.maximum(response.witnesses, 1))
     harm = np.interp(fls, [held.fl for held in formats], cautious)
 
-    x, counts, steps = histogram.values, histogram.counts, np.exp2(-fls[:, None], dtype=np.float32)
+    unseen = np.array([histogram.low, histogram.high], np.float32) * _NEXT_PEAK
+    x, counts = np.append(histogram.values, unseen), np.append(histogram.counts, [unseen[0] < 0, unseen[1] > 0])
+    steps = np.exp2(-fls[:, None], dtype=np.float32)
     inside = np.clip(x, first.low * steps, first.high * steps)
     noise = (
         np.square(on_grid(inside, 1 / steps, first.low, first.high) - inside, dtype=float)
