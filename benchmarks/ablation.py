@@ -28,7 +28,7 @@ WITHOUT: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "equalisation": lambda: mock.patch.object(measured_levels, "equalising_factors", _unit_factors),
     "gains": lambda: mock.patch.object(measured_levels, "choose_gains", lambda _, count: np.zeros(count, int)),
     "measured saturation": lambda: mock.patch.object(survey, "activation_curves", lambda *_: {}),
-    "caution about saturation": lambda: mock.patch.multiple(activation_curves, _CAUTION=0, _NEXT_PEAK=0),
+    "caution about saturation": lambda: mock.patch.multiple(activation_curves, _CAUTION=0, _MOST_OVERSHOOT=0),
     "second-order rounding and refit": lambda: mock.patch.object(
         layer_fit, "round_layer", lambda _, matrix, __, rows, ___: (matrix, np.ones(rows.shape, np.float32))
     ),

@@ -8,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import Net, quantize, read_table, read_yaml, run_onnx, sqnr, stored_params
 
-from quantize_cli.calibration import frontier
+from quantize_cli.calibration import activation_curves, frontier
 from quantize_cli.calibration.channels import FIXED, find_channels
+from quantize_cli.calibration.histograms import Histogram
+from quantize_cli.calibration.sensitivity import Response
+from quantize_cli.fixed_point import Format
 from quantize_cli.graph.writer import write_model
 from quantize_cli.importer.importing import import_model
 from quantize_cli.rewrites import fold
@@ -89,6 +92,15 @@ def test_few_samples_do_not_make_the_refit_overfit(folder, samples):
     x, options = np.sign(net.normal(512, 200)), "-c preset:w4a8"
     plain = converted(net, x, f"{options} --set search.method=weighted_loss")
     assert converted(net, x, options, slice(samples)) > plain - 0.5
+
+
+@pytest.mark.parametrize(("draw", "fl"), [("uniform", 7), ("normal", 6)])
+def test_a_tail_gets_room_past_its_peak_and_a_bound_does_not(draw, fl):
+    x = getattr(np.random.default_rng(0), draw)(size=(128, 4)).astype(np.float32)
+    x -= x.mean()
+    histogram, no_saturation = Histogram.of(x * (0.99 / np.abs(x).max())), Response(1.0, *np.zeros((3, 3)))
+    formats = [Format(8, option, True) for option in (6, 7, 8)]
+    assert activation_curves._curve(histogram, formats, no_saturation, len(x)).best()[0] == fl
 
 
 def test_channels_with_very_different_gains_both_survive(folder):

@@ -15,12 +15,12 @@ from quantize_cli.calibration.sensitivity import Response, responses
 from quantize_cli.calibration.signs import find_signs
 from quantize_cli.config.plan import Plan
 from quantize_cli.data.dataset import Dataset
-from quantize_cli.fixed_point import Format
+from quantize_cli.fixed_point import Array, Format
 from quantize_cli.graph.core import Graph
 
 _SHORTLIST = range(-1, 2)  # around the FL with the least weighted loss
 _BORROWED = 0.02  # the weight that the next narrower range's evidence has where few values saturate
-_NEXT_PEAK = 1.15  # times the peak seen: what as many new samples would bring
+_TAIL_VALUES, _MOST_OVERSHOOT = 16, 0.15
 _CAUTION = 4  # a harm that rests on one sample is mostly too low, and counts this many times more
 
 
@@ -55,8 +55,9 @@ def _curve(histogram: Histogram, formats: list[Format], response: Response, samp
     cautious = harms[:0:-1] * (1 + _CAUTION / np.maximum(response.witnesses, 1))
     harm = np.interp(fls, [held.fl for held in formats], cautious)
 
-    unseen = np.array([histogram.low, histogram.high], np.float32) * _NEXT_PEAK
-    x, counts = np.append(histogram.values, unseen), np.append(histogram.counts, [unseen[0] < 0, unseen[1] > 0])
+    unseen = [sign * _next_peak(sign * histogram.values, histogram.counts) for sign in (-1, 1)]
+    x = np.append(histogram.values, np.array(unseen, np.float32))
+    counts = np.append(histogram.counts, np.not_equal(unseen, 0))
     steps = np.exp2(-fls[:, None], dtype=np.float32)
     inside = np.clip(x, first.low * steps, first.high * steps)
     noise = (
@@ -65,3 +66,11 @@ def _curve(histogram: Histogram, formats: list[Format], response: Response, samp
         / max(counts.sum(), 1)
     )
     return Curve(first.fl, response.noise_gain * noise + harm * (np.square(inside - x, dtype=float) @ counts) / samples)
+
+
+def _next_peak(values: Array, counts: Array) -> float:
+    """What as many new samples might bring. Where the largest values crowd together, they have met a bound."""
+    order = np.argsort(-values)
+    tail = values[order[: counts[order].cumsum().searchsorted(_TAIL_VALUES) + 1]]
+    peak, edge = tail[0], tail[-1]
+    return float(peak + min(peak - edge, _MOST_OVERSHOOT * peak)) if peak > 0 else 0.0
