@@ -96,7 +96,7 @@ def test_few_samples_do_not_make_the_refit_overfit(folder, samples):
 
 @pytest.mark.parametrize(("draw", "fl"), [("uniform", 7), ("normal", 6)])
 def test_a_tail_gets_room_past_its_peak_and_a_bound_does_not(draw, fl):
-    x = getattr(np.random.default_rng(0), draw)(size=(128, 4)).astype(np.float32)
+    x = getattr(np.random.default_rng(0), draw)(size=(256, 16)).astype(np.float32)
     x -= x.mean()
     histogram, no_saturation = Histogram.of(x * (0.99 / np.abs(x).max())), Response(1.0, *np.zeros((3, 3)))
     formats = [Format(8, option, True) for option in (6, 7, 8)]
