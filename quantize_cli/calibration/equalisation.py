@@ -52,13 +52,18 @@ class _WeightNoise:
     bits: int
 
     def pulls(self, factors: Array) -> Pulls:
-        rows, columns, order = factors[self.outputs], factors[self.inputs], min(self.bits, _HIGHEST_ORDER)
+        rows, columns, order = factors[self.outputs], factors[self.inputs], _weight_order(self.bits)
         reach, powers = _soft_peak(self.magnitudes * (rows / columns).astype(np.float32), order)
         step = _WEIGHT_RANGE * reach / Format(self.bits, 0, True).high
         by_row, by_column = self.sensitivity / rows**2 * step**2 / 12 * _WEIGHT_SHARE, self.variances * columns**2
         row_noise, column_noise = by_row * by_column.sum(2, keepdims=True), by_column * by_row.sum(1, keepdims=True)
         yield self.outputs, row_noise, row_noise.sum() * powers.sum(2, keepdims=True)
         yield self.inputs, row_noise.sum() * powers.sum(1, keepdims=True), column_noise
+
+
+def _weight_order(bits: int) -> int:
+    """Higher than an activation's: other weights make up for rounding more easily than for clipping."""
+    return min(2 * bits - 2, _HIGHEST_ORDER)
 
 
 def _soft_peak(magnitudes: Array, order: int) -> tuple[float, Array]:
@@ -98,7 +103,7 @@ def _noises(
         if isinstance(node.op, Mixing):
             weight, groups, bits = node.params["weight"], node.op.group_count(), plan.weights[node.name].bw
             taps = np.abs(weight, dtype=np.float64).reshape(groups, len(weight) // groups, weight.shape[1], -1)
-            order = min(bits, _HIGHEST_ORDER)
+            order = _weight_order(bits)
             yield _WeightNoise(
                 numbers.reshape(groups, -1, 1),
                 channels.inputs[node.name].reshape(groups, 1, -1),
