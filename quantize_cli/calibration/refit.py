@@ -21,6 +21,7 @@ from quantize_cli.ops.linear import Mixing
 
 FEWEST_SAMPLES = FEWEST_CHUNKS
 _PRODUCTS = 2e11  # in the forward passes of all the samples that are used
+_COARSE_PRODUCTS = 6e11  # where weights have so few levels that the fit decides the accuracy
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,9 @@ class Refit:
 
 def refit(graph: Graph, plan: Plan, data: Dataset) -> Refit:
     """A layer that alone writes a channel may shrink it, if its weights then round better. Its readers undo that."""
-    coupled = couplings(graph, data, {node.name for node in graph.weighted if is_coarse(node)}, plan.config.seed)
-    frontier = Frontier(graph, data.subset(slice(affordable_count(graph, _PRODUCTS, fewest=64, most=1024))))
+    coarse = {node.name for node in graph.weighted if is_coarse(node)}
+    coupled, products = couplings(graph, data, coarse, plan.config.seed), _COARSE_PRODUCTS if coarse else _PRODUCTS
+    frontier = Frontier(graph, data.subset(slice(affordable_count(graph, products, fewest=64, most=1024))))
     exact, rounded = frontier.exact, frontier.rounded
     channels = find_channels(graph, set(), set(), moves_clips=False)
     factors, rescalable = np.ones(len(channels.groups), np.float32), np.arange(len(channels.groups)) != FIXED
