@@ -35,7 +35,6 @@ WITHOUT: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "those and bias correction": lambda: mock.patch.object(refit, "FEWEST_SAMPLES", np.inf),
     "the beam": lambda: mock.patch.object(layer_rounding, "_WIDEST_BEAM", 1),
     "coupled rows": lambda: mock.patch.object(refit, "couplings", lambda *_: {}),
-    "their second try": lambda: mock.patch.object(layer_rounding, "_round_again", lambda *_: None),
     "discounting chance": lambda: mock.patch.object(
         layer_rounding, "_trusted_correlation", lambda _, x, misses: x @ misses.mT / x.shape[2]
     ),

@@ -66,36 +66,13 @@ def _trusted_correlation(curvature: Curvature, x: Array, misses: Array) -> Array
 
 def _round_teams(node: Node, curvature: Curvature, weights: Array, correlation: Array, coupling: Array) -> Array:
     """Rows are rounded a few at a time. Those still open make the errors that cancel theirs at the outputs."""
-    unrounded, wanted = np.empty_like(weights), correlation.copy()
-    for team in _teams(weights):
+    rows, unrounded, wanted = weights.shape[2], np.empty_like(weights), correlation.copy()
+    for team in spans(rows, math.ceil(rows / _TEAMS)):
         start, later = weights[:, :, team], slice(team.stop, None)
         unrounded[:, :, team] = _round_rows(node, curvature, start, wanted[:, :, team])
         left = wanted[:, :, team] - curvature.times(_nearest(node.weight_levels)(unrounded[:, :, team]) - start)
         wanted[:, :, later] += left @ np.linalg.solve(coupling[:, later, later], coupling[:, later, team]).mT
-    _round_again(node, curvature, weights, correlation, coupling, unrounded)
     return unrounded
-
-
-def _round_again(
-    node: Node, curvature: Curvature, weights: Array, correlation: Array, coupling: Array, unrounded: Array
-) -> None:
-    """With all other rows' errors known, each row of `unrounded` has a second try, and keeps the better."""
-    quantize, shares = _nearest(node.weight_levels), coupling / coupling.diagonal(axis1=1, axis2=2)[:, None]
-    left = correlation - curvature.times(quantize(unrounded) - weights)
-    for team in _teams(weights):
-        wanted = correlation[:, :, team] + left @ shares[:, :, team] - left[:, :, team]
-        second = _round_rows(node, curvature, weights[:, :, team], wanted)
-        moves = quantize(second) - quantize(unrounded[:, :, team])
-        effects = curvature.times(moves)
-        for index, row in enumerate(range(team.start, team.stop)):  # in turn, or two would cancel the same error
-            slope = (left @ shares[:, :, row, None])[:, :, 0]
-            gains = (moves[:, :, index] * (2 * slope - effects[:, :, index])).sum(axis=1) > 0
-            unrounded[gains, :, row] = second[gains, :, index]
-            left[gains, :, row] -= effects[gains, :, index]
-
-
-def _teams(weights: Array) -> list[slice]:
-    return spans(weights.shape[2], math.ceil(weights.shape[2] / _TEAMS))
 
 
 def _round_rows(node: Node, curvature: Curvature, weights: Array, correlation: Array) -> Array:
