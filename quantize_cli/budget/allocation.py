@@ -50,7 +50,7 @@ class _Search:
         self._trials: dict[tuple[int, ...], _Trial] = {}
 
     def best_that_fits(self) -> _Trial:
-        """The estimates' best table, unless a uniform one that fits, with wide ends or without, measures better."""
+        """The estimates' best table, unless a uniform one that fits, with wide ends or without, comes close."""
         limit = self._budget.const_bytes or 0
         # What is not an open weight takes the same room in every table; any one of them shows how much.
         guess = max((w for w in self._widths if self._size(self._uniform(w)) < limit), default=self._widths[0])
@@ -60,11 +60,13 @@ class _Search:
         uniform.reached.require(self._budget, "with the narrowest widths, the model")
         front = self._front(width)
         mixed = self._try(front.widths(int(np.searchsorted(front.sizes, room, side="right")) - 1))
-        trials = [uniform, mixed]
+        plain = [uniform]
         if inner := [w for w in self._widths if self._size(self._with_wide_ends(w)) <= room]:
-            trials.append(self._try(self._with_wide_ends(max(inner))))
-        fitting = [trial for trial in trials if not trial.reached.shortfalls(self._budget)]
-        return max(fitting, key=lambda trial: trial.reached.sqnr)
+            plain.append(self._try(self._with_wide_ends(max(inner))))
+        merits = [(trial.reached.sqnr, trial) for trial in plain]
+        merits.append((mixed.reached.sqnr - _CAUTION * mixed.reached.sqnr_error, mixed))
+        fitting = [(merit, trial) for merit, trial in merits if not trial.reached.shortfalls(self._budget)]
+        return max(fitting, key=lambda pair: pair[0])[1]
 
     def smallest_that_holds(self) -> _Trial:
         accuracy = self._budget.model_copy(update={"const_bytes": None})
