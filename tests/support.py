@@ -111,3 +111,11 @@ def stored_params(path, layer):
 def sqnr(expected, found):
     expected, found = np.asarray(expected, np.float64), np.asarray(found, np.float64)
     return 10 * np.log10(np.square(expected).sum() / max(np.square(expected - found).sum(), 1e-300))
+
+
+def converted(net, x, options="", calibration=slice(128)):
+    """The SQNR on samples that calibration did not see."""
+    net.save("net.onnx")
+    np.savez("data.npz", x=x[calibration])
+    quantize(f"run net.onnx --set data.calibration=data.npz {options} -o out")
+    return sqnr(run_onnx("net.onnx", x[128:])[0], run_onnx("out/model.onnx", x[128:])[0])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Net, quantize, read_table, read_yaml, run_onnx, sqnr, stored_params
+from support import Net, converted, quantize, read_table, read_yaml, run_onnx, sqnr, stored_params
 
 from quantize_cli.calibration import activation_curves, frontier
 from quantize_cli.calibration.channels import FIXED, find_channels
@@ -52,14 +52,6 @@ def chain(steps):
 def smooth(net, count, *shape):
     """Neighbouring values are alike, as in real data."""
     return net.normal(count, *shape).cumsum(axis=-1).cumsum(axis=1) / 3
-
-
-def converted(net, x, options="", calibration=slice(128)):
-    """The SQNR on samples that calibration did not see."""
-    net.save("net.onnx")
-    np.savez("data.npz", x=x[calibration])
-    quantize(f"run net.onnx --set data.calibration=data.npz {options} -o out")
-    return sqnr(run_onnx("net.onnx", x[128:])[0], run_onnx("out/model.onnx", x[128:])[0])
 
 
 @given(chains)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Net, quantize, run_onnx, sqnr
+from support import Net, converted
 
 from quantize_cli.calibration import layer_rounding, refit
 from quantize_cli.calibration.beam import beam_round
@@ -64,13 +64,6 @@ def test_a_beam_keeps_track_of_its_solutions_from_panel_to_panel():
     changes = [beam_round(curvature, weights, np.rint, 0 * weights, 1, width) - weights for width in (1, 4, 32)]
     narrow, middle, wide = ((change * curvature.times(change)).sum() for change in changes)
     assert wide < middle < narrow
-
-
-def converted(net, x, options=""):
-    net.save("net.onnx")
-    np.savez("data.npz", x=x[:128])
-    quantize(f"run net.onnx --set data.calibration=data.npz {options} -o out")
-    return sqnr(run_onnx("net.onnx", x[128:])[0], run_onnx("out/model.onnx", x[128:])[0])
 
 
 @pytest.mark.parametrize("per_channel", ["false", "true"])

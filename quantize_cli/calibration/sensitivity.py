@@ -37,9 +37,12 @@ class _Point:
     gradient: str
     unclipped: str | float
 
+    def before_clip(self) -> str:
+        """The gradient there. Values that a clip removes are not rounded, and count nothing."""
+        return self.tape.op("Mul", self.gradient, self.unclipped)
+
     def noise_gain(self, shape: Shape) -> str:
-        """Values that a clip removes are not rounded, and count nothing."""
-        gradient = self.tape.op("Mul", self.gradient, self.unclipped)
+        gradient = self.before_clip()
         squares = self.tape.op("Mul", gradient, gradient)
         return self.tape.sum_to(squares, (*self.node.shape, self.tape.samples), (*shape, 1))
 
@@ -49,7 +52,7 @@ class _Point:
         assert isinstance(mixing, Mixing)
         axis, groups = mixing.channel_axis(self.node), mixing.group_count()
         order = [axis, *(other for other in range(len(self.node.shape) + 1) if other != axis)]
-        by_channel = op("Transpose", op("Mul", self.gradient, self.unclipped), perm=order)
+        by_channel = op("Transpose", self.before_clip(), perm=order)
         rows = op("Reshape", by_channel, [groups, self.node.shape[axis] // groups, -1])
         return op("MatMul", rows, op("Transpose", rows, perm=[0, 2, 1]))
 
@@ -78,7 +81,7 @@ def couplings(graph: Graph, data: Dataset, names: Set[str], seed: int) -> dict[s
     if not layers:
         return {}
     means = _probe(graph, data, seed, lambda point: [point.coupling()] if point.node.name in layers else [])
-    samples, found = _sample_count(graph, data), {}
+    samples, found = min(len(data), _direction_count(graph)), {}
     for name, positions in layers.items():
         (products,) = means[name]
         rows, own = products.shape[1], products.diagonal(axis1=1, axis2=2)
@@ -102,23 +105,26 @@ def responses(graph: Graph, data: Dataset, formats: Mapping[str, Sequence[Format
         saturations = [measure for held in formats[point.node.name] for measure in point.saturation(held)]
         return [point.noise_gain((1,) * len(point.node.shape)), *saturations]
 
+    samples = min(len(data), _direction_count(graph))
+
     def response(means: Array) -> Response:
         errors, energies, squares = means[1:].reshape(-1, 3).T
-        return Response(means[0], errors, energies, _sample_count(graph, data) * energies**2 / (squares + 1e-300))
+        return Response(means[0], errors, energies, samples * energies**2 / (squares + 1e-300))
 
     means = _probe(graph, data, seed, measures) if formats else {}
     return {name: response(np.ravel(means[name])) for name in formats}
 
 
-def _sample_count(graph: Graph, data: Dataset) -> int:
-    return min(len(data), affordable_count(graph, _PRODUCTS, _FEWEST_SAMPLES))
+def _direction_count(graph: Graph) -> int:
+    """One per sample, if there are that many."""
+    return affordable_count(graph, _PRODUCTS, _FEWEST_SAMPLES)
 
 
 def _probe(graph: Graph, data: Dataset, seed: int, measures: Callable[[_Point], list[str]]) -> dict[str, list[Array]]:
     """The means over the samples of the sums that `measures` writes for each rounded tensor."""
     graph = graph.in_float()
     shard = 16 if graph_chunk_size(graph) >= 16 else 1
-    directions = affordable_count(graph, _PRODUCTS, _FEWEST_SAMPLES)
+    directions = _direction_count(graph)
     data = data.subset(slice(directions))
     tape = Tape(graph.rounding, shard, np.dtype(np.float32))
     walk, ends = Walk(tape, graph), [logits_of(port.node) for port in graph.outputs]

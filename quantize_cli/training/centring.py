@@ -25,7 +25,9 @@ class Centring:
             gradient[weights] -= (gradient[biases].reshape(len(mean), -1, 1) * mean.mT).ravel()
         return gradient
 
-    def follow(self, vector: Array, change: Array) -> None:
-        """Move the biases in `vector` for that change of the weights."""
+    def follow(self, change: Array, *vectors: Array) -> None:
+        """Move the biases in each vector for that change of the weights."""
         for weights, biases, mean in self._layers:
-            vector[biases] -= (change[weights].reshape(len(mean), -1, mean.shape[1]) @ mean).ravel()
+            shift = (change[weights].reshape(len(mean), -1, mean.shape[1]) @ mean).ravel()
+            for vector in vectors:
+                vector[biases] -= shift

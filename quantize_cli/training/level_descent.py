@@ -114,7 +114,7 @@ class HybridDescent(LevelDescent):
     def __init__(self, graph: Graph, settings: Qat, mean_patches: Mapping[str, Array] = {}) -> None:
         super().__init__(graph, settings)
         self._centring = Centring(self.parameters, mean_patches)
-        self._pull, self._has_levels = self._rates / self._steps, np.isfinite(self._steps)
+        self._pull = self._rates / self._steps
         self._rounded = self.state["rounded"] = self.result()
 
     def default_rate(self, typical_code: float) -> float:
@@ -130,5 +130,5 @@ class HybridDescent(LevelDescent):
         self.vector += share * (self._rounded - self.vector)
         self.descend(self._centring.centred(gradient), progress)
         rounded = self.result()
-        self._centring.follow(self.vector, rounded - self._rounded)
-        self._rounded[:] = np.where(self._has_levels, rounded, self.vector)
+        self._centring.follow(rounded - self._rounded, self.vector, rounded)
+        self._rounded[:] = rounded
